@@ -23,6 +23,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.save_util import json_to_data, open_path
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
+from noc_gym.formats import require_format
 from noc_gym.names import unknown
 from noc_gym.sb3 import make_vec_env
 
@@ -274,11 +275,7 @@ class Agent(BaseAlgorithm):
         version = stored.get("checkpoint_version")
         if version is None:
             raise ValueError(f"{path} was not saved by a noc-gym agent.")
-        if version > CHECKPOINT_VERSION:
-            raise ValueError(
-                f"{path} has checkpoint format {version}, but this noc-gym reads up to "
-                f"{CHECKPOINT_VERSION}. Upgrade noc-gym."
-            )
+        require_format(path, version, CHECKPOINT_VERSION)
         if stored["agent_name"] != cls._shipped_name():
             raise ValueError(f"{path} holds another agent: use {stored['agent_name']}.load.")
         if isinstance(env, str):

@@ -1,7 +1,6 @@
 """LunarModule-v0: land softly on a pad, with mass, thrust and gravity hidden from the agent."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +22,7 @@ IDEAL_VH = -0.5  # m/s
 SPEED_WEIGHT = 4.0  # of the final speeds' squared errors, beside the position's
 SUCCESS_BONUS = 10.0
 MAX_FUEL_SHARE = 0.9
+STATE_RANGES = {"mass": (1e-12, checks.MAX_SIZE)}  # wider than the options can reach
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class LanderOptions:
 class LanderTask(Task):
     Options = LanderOptions
     view = "noc_gym.rendering.lander:LanderView"
+    state_ranges = STATE_RANGES
     terms = ("reward_effort", "reward_final", "reward_success")
     dt = DT
     playback = 4.0
@@ -86,12 +87,6 @@ class LanderTask(Task):
             "mass": self.state[:, 4],
             "throttle": self.throttle,
         }
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        given = isinstance(state, Mapping) and "mass" in state
-        if given and (checks.numbers("The state's mass", state["mass"]) <= 0).any():
-            raise ValueError("The state's mass must be above 0.")
-        super().set_state(state)
 
     def signals(self) -> State:
         return self._variables()

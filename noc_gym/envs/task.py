@@ -45,6 +45,8 @@ class Task(ABC):
     """The ``module:Class`` that draws a copy."""
     reset_options: ClassVar[tuple[str, ...]] = ()
     """The keys that ``reset(options=...)`` takes."""
+    state_ranges: ClassVar[Mapping[str, tuple[float, float]]] = {}
+    """The closed ranges outside which ``set_state`` refuses an entry."""
     terms: tuple[str, ...]
     """The names in ``info`` of the reward's terms."""
     dt: float
@@ -157,8 +159,9 @@ class Task(ABC):
         current = self._state()
         _refuse_unknown("state entry", state, list(current))
         clean = {name: _like(name, state, now) for name, now in current.items()}
-        if not ((clean["clock"] >= 0) & (clean["clock"] <= self.horizon)).all():
-            raise ValueError(f"The state's clock must be from 0 to the horizon, {self.horizon}.")
+        for name, (low, high) in {**self.state_ranges, "clock": (0, self.horizon)}.items():
+            if name in clean and ((clean[name] < low) | (clean[name] > high)).any():
+                raise ValueError(f"The state's {name} must be from {low:g} to {high:g}.")
         for name, shared in self._shared().items():
             shared[...] = clean.pop(name)
         self._restore(clean)

@@ -11,6 +11,7 @@ from uuid import uuid4
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
+from noc_gym.formats import require_format
 from noc_gym.names import unknown
 
 R = TypeVar("R", bound="Record")
@@ -44,15 +45,6 @@ class Document(Record):
 
     def write(self, path: Path) -> None:
         write_text(path, self.model_dump_json(indent=2) + "\n")
-
-
-def require_format(path: Path, version: object, newest: int) -> None:
-    """Refuse a file that a later release wrote."""
-    if isinstance(version, int) and version > newest:
-        raise ValueError(
-            f"{path} has format {version}, and this noc-gym reads up to format {newest}. "
-            "Upgrade noc-gym."
-        )
 
 
 def validated(record: type[R], data: dict[str, Any], source: str) -> R:

@@ -117,5 +117,5 @@ def test_a_non_physical_module_is_refused(options, cause):
 def test_a_state_without_mass_is_refused():
     env = gym.make("LunarModule-v0")
     env.reset(seed=0)
-    with pytest.raises(ValueError, match="mass must be above 0"):
+    with pytest.raises(ValueError, match="mass must be from"):
         env.set_state(env.get_state() | {"mass": 0.0})

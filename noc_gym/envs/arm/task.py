@@ -1,7 +1,6 @@
 """The reaching task: its start, target, observation and reward, for a batch."""
 
 import math
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from os import PathLike
@@ -36,6 +35,7 @@ COPIES_PER_THREAD = 256  # fewer do not repay starting a thread
 class ArmTask(Task):
     Options = ArmOptions
     view = "noc_gym.rendering.arm:ArmView"
+    state_ranges = STATE_RANGES
     reset_options = ("start", "target")
     dt = stages.DT
     success_radius = stages.SUCCESS_RADIUS
@@ -239,13 +239,6 @@ class ArmTask(Task):
         if self.history.size:
             variables["history"] = self.history
         return variables
-
-    def set_state(self, state: Mapping[str, Any]) -> None:
-        for name in STATE_RANGES.keys() & state.keys() if isinstance(state, Mapping) else ():
-            values, (low, high) = checks.numbers(name, state[name]), STATE_RANGES[name]
-            if ((values < low) | (values > high)).any():
-                raise ValueError(f"The state's {name} must be from {low:.3g} to {high:.3g}.")
-        super().set_state(state)
 
     def _restore(self, state: State) -> None:
         super()._restore(state)

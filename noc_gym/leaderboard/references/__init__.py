@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from noc_gym.experiments.evaluation import Episodes, Evaluator
-from noc_gym.experiments.storage import replacing, require_format
+from noc_gym.experiments.storage import replacing
+from noc_gym.formats import require_format
 from noc_gym.leaderboard.protocol import Protocol
 from noc_gym.names import unknown
 

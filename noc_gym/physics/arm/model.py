@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from noc_gym.formats import require_format
 from noc_gym.names import unknown
 from noc_gym.physics.arm.paths import ELBOW, SHOULDER
 
@@ -172,12 +173,7 @@ def read_model(path: str | PathLike[str] = DEFAULT_MODEL) -> Model:
         table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"The model file {path} is not TOML in UTF-8: {error}") from None
-    version = table.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise ValueError(
-            f"The model file {path} has format version {version}, and this noc-gym reads "
-            f"{FORMAT_VERSION}. Upgrade noc-gym."
-        )
+    require_format(f"The model file {path}", table.get("format_version"), FORMAT_VERSION)
     try:
         return Model.model_validate(table)
     except ValidationError as error:

@@ -9,7 +9,7 @@ TEXT = DEFAULT_MODEL.read_text(encoding="utf-8")
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("format_version = 1", "format_version = 2", "format version 2.*Upgrade"),
+        ("format_version = 1", "format_version = 2", "format 2.*Upgrade"),
         ("format_version = 1", "", "format_version: Field required"),
         ("mass = 2.0325", "mass = -2", r"segments\.upper_arm\.mass: .*greater than 0"),
         ("mass = 2.0325", "mass = nan", r"upper_arm\.mass: .*finite"),
