@@ -4,7 +4,6 @@ python leaderboard/example/cross_entropy.py draft
 noc-gym submit draft
 """
 
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from noc_gym.experiments.curves import Point, write_curve
 from noc_gym.leaderboard.policies import OnnxPolicy
+from noc_gym.experiments.machine import hardware
 from noc_gym.leaderboard.protocol import Protocol
 
 ENV_ID = "LunarModule-v0"
@@ -72,7 +72,8 @@ def to_onnx(weights: np.ndarray) -> bytes:
 
 def write_draft(folder: Path, protocol: Protocol) -> None:
     folder.mkdir(parents=True)
-    shutil.copy(Path(__file__).with_name("manifest.toml"), folder)
+    declared = Path(__file__).with_name("manifest.toml").read_text()
+    (folder / "manifest.toml").write_text(f'{declared}hardware = "{hardware()}"\n')
     budget, evaluator = protocol.task(ENV_ID).budget, protocol.evaluator(ENV_ID)
     evaluator.warm_up()
     for seed in protocol.seeds:

@@ -77,5 +77,5 @@ class Manifest(Document):
     command: Annotated[Line, AfterValidator(_filled)]  # reproduces the row; never run by noc-gym
     access: Annotated[list[str], BeforeValidator(_access_class)]
     tuning_trials: NonNegativeInt  # settings tried on this task, by hand or by search
-    hardware: Label
+    hardware: Annotated[Line, AfterValidator(_filled)]
     runs: list[SeedScore] = Field(default_factory=list)
