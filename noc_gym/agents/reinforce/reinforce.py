@@ -23,6 +23,7 @@ class ReinforceSettings(EpisodeSettings):
 
     gamma: float | None = number(None, high=1)
     baseline: bool = True  # subtract a learned state value from each return
+    rescale: bool = True  # give the weights of each batch a root mean square of 1
 
 
 class RewardToGo(EpisodeEstimator):
@@ -51,6 +52,9 @@ class RewardToGo(EpisodeEstimator):
 
         states = self.policy.state(rollout.features[mask])
         weights = returns - self.critic(states) if self.settings.baseline else returns
+        if self.settings.rescale:
+            # Adam remembers the size of early gradients, and would stall once the losses shrink.
+            weights = weights / weights.square().mean().sqrt().clamp_min(1e-12)
         yield self._score_batch(rollout, mask, weights / int(rollout.ended[mask].sum()))
 
         if self.settings.baseline or truncated.any():

@@ -43,22 +43,25 @@ def test_the_normaliser_has_the_statistics_of_all_its_data():
     torch.testing.assert_close(normaliser(x), (x - x.mean(0)) / x.std(0, correction=0))
 
 
-def test_reinforce_without_a_baseline_is_williams_rule():
+@pytest.mark.parametrize("rescale", [False, True])
+def test_reinforce_without_a_baseline_is_williams_rule(rescale):
     model = REINFORCE(
         "MlpPolicy", "LunarModule-v0", 0.0, baseline=False, gamma=0.9, n_envs=1, n_episodes=2,
-        policy_kwargs={"normalize": False}, seed=0,
+        rescale=rescale, policy_kwargs={"normalize": False}, seed=0,
     )  # fmt: skip
     model.policy.double()
     model.estimator.double()
     steps, record = [], model.estimator.record
     model.estimator.record = lambda seen, step: (steps.append(seen), record(seen, step))[1]
     policy = model.learn(1).policy
-    objective, G = 0, 0.0
+    objective, G, squares = 0, 0.0, []
     for step in reversed(steps):
         G = float(step.rewards[0]) + 0.9 * G * (not step.ended[0])
+        squares.append(G**2)
         mean, σ = policy.network(step.features.clone()), policy.distribution.log_std.exp()
         objective += G * torch.distributions.Normal(mean, σ).log_prob(step.draws.clone()).sum()
-    expected = torch.autograd.grad(-objective / 2, list(policy.parameters()))
+    scale = np.mean(squares) ** 0.5 if rescale else 1
+    expected = torch.autograd.grad(-objective / 2 / scale, list(policy.parameters()))
     torch.testing.assert_close([θ.grad for θ in policy.parameters()], list(expected))
 
 
