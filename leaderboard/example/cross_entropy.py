@@ -15,8 +15,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from noc_gym.experiments.curves import Point, write_curve
-from noc_gym.leaderboard.policies import OnnxPolicy
 from noc_gym.experiments.machine import hardware
+from noc_gym.leaderboard.policies import OnnxPolicy
 from noc_gym.leaderboard.protocol import Protocol
 
 ENV_ID = "LunarModule-v0"
