@@ -1,4 +1,4 @@
-"""What the leaderboard does not hold: NOC's defaults, an ablation, and further baselines.
+"""What the leaderboard does not hold: NOC's defaults, an ablation, and SBX's PPO.
 
     python benchmarks/learning.py [ROW_PREFIX ...] [--seeds 5] [--report]
 
@@ -28,10 +28,9 @@ from noc_gym.experiments.storage import write_text
 from noc_gym.experiments.training import train
 
 RESULTS = Path("runs/benchmarks/learning")
-ARM, POINT = "MuscleArm29-v0", "ObstaclePoint-v0"
+ARM = "MuscleArm29-v0"
 FIRST_SEED = 300_000  # apart from the seeds of tuning and of the board
 GRID = [round(4000 * 1.05**n) for n in range(120)]  # the same checks for every agent
-POINT_RETURN = 230
 FINAL_EPISODES = {"CartPole-v1": 20, "Pendulum-v1": 500, "LunarLanderContinuous-v3": 50}
 
 
@@ -50,22 +49,9 @@ class Row:
 DEFAULTS = Path(__file__).with_name("recipes") / "defaults.toml"
 PLAIN_PPO = DEFAULTS.with_name("ppo.toml")
 SOAP = {"optimizer_class": "noc_gym.control.soap:Soap"}
-# PPO's own recipe settles on the long way round. This one learns slowly, with more noise.
-PATIENT = {
-    "n_envs": 32,
-    "batch_size": 400,
-    "n_epochs": 4,
-    "gamma": 0.97,
-    "gae_lambda": 1.0,
-    "ent_coef": 0.045,
-    "clip_range": 0.4,
-    "learning_rate": {"start": 1.5e-3},
-    "policy_kwargs": {"log_std_init": -0.5},
-}
 ROWS = {
     "arm/ppo": Row("ppo", ARM, 800_000, recipe=PLAIN_PPO),
     "arm/sbx-ppo": Row("sbx:PPO", ARM, 800_000, recipe=PLAIN_PPO),
-    "arm/sbx-sac": Row("sbx:SAC", ARM, cap=120_000, recipe="sac"),
     "arm/noc-defaults": Row("noc", ARM, 300_000, recipe=DEFAULTS),
     "ablation/noc-mlp": Row(
         "noc", ARM, recipe=DEFAULTS, steps=300_000, changes={"policy": "MlpPolicy"}
@@ -81,9 +67,6 @@ ROWS = {
         recipe=DEFAULTS,
     ),
     "ablation/ppo-soap": Row("ppo", ARM, 800_000, 400_000, {"policy_kwargs": SOAP}, PLAIN_PPO),
-    "point/noc-model": Row("noc-model", POINT),
-    "point/ppo": Row("ppo", POINT, 450_000, changes=PATIENT),
-    "point/trpo": Row("trpo", POINT, 450_000),
     "gym/CartPole-v1": Row("noc", "CartPole-v1", 50_000, recipe=DEFAULTS),
     "gym/Pendulum-v1": Row("noc", "Pendulum-v1", 50_000, recipe=DEFAULTS),
     "gym/LunarLanderContinuous-v3": Row(
@@ -93,7 +76,7 @@ ROWS = {
 
 
 def run(row: Row, seed: int) -> dict[str, Any]:
-    """Train once. A Gymnasium task is scored at the end; ours stop when they are solved."""
+    """Train once. A Gymnasium task is scored at the end; the arm stops when it is solved."""
     settings = Settings.create(
         row.agent, row.env_id, seed=seed, steps=row.steps, recipe=row.recipe, changes=row.changes
     )
@@ -103,13 +86,12 @@ def run(row: Row, seed: int) -> dict[str, Any]:
         return {**dict(learner.curve[-1]), "mean_return": score, "solved": None}
 
     def solved(point: Point) -> bool:
-        enough = row.env_id != POINT or point.mean_return >= POINT_RETURN
-        return enough and (point.success or 0) >= 0.9
+        return (point.success or 0) >= 0.9
 
     curve = train(
         settings,
         [n for n in GRID if n < (row.cap or math.inf)] + ([row.cap] if row.cap else []),
-        episodes=1 if row.env_id == POINT else 256,  # the point is deterministic
+        episodes=256,
         stop=lambda curve: solved(curve[-1]) or curve[-1].steps == row.cap,
         clock=time.process_time,
     ).curve
